@@ -1,0 +1,1 @@
+"""Starts Klamm and its Apache peers for the client tests and the benchmark."""

@@ -1,0 +1,8 @@
+//! Coordinator members, through a stock ZooKeeper client.
+
+mod ensemble;
+mod failures;
+mod membership;
+mod protocol;
+mod raw;
+mod znodes;

@@ -1,0 +1,1 @@
+"""Tests on real Kubernetes; scripts/test-kubernetes.sh runs them."""
