@@ -189,8 +189,9 @@ impl Session {
         cluster: ClusterId,
         mut reader: Reader,
     ) -> Result<!, Trouble> {
+        let mut synced_at = None;
         loop {
-            let more = reader.catch_up(zk).await?;
+            let mut more = pin!(reader.catch_up(zk).await?.changed());
             *self.reader.lock() = reader.clone();
             let registered = reader.image.brokers.get(&self.me.id).map(|broker| &broker.member);
             if registered.is_some_and(|member| member.incarnation == self.me.incarnation) {
@@ -205,7 +206,20 @@ impl Session {
                 )
                 .into());
             }
-            more.changed().await;
+            loop {
+                if let Some(as_of) = synced_at.take() {
+                    self.store.freshness.confirm(as_of);
+                }
+                tokio::select! {
+                    _ = &mut more => break,
+                    () = self.store.freshness.doubted() => synced_at = Some(Instant::now().into()),
+                }
+                zk.sync(LOG).await?;
+                // The event for any entry that the sync found has come before its reply.
+                if (&mut more).now_or_never().is_some() {
+                    break;
+                }
+            }
         }
     }
 

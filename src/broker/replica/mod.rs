@@ -8,6 +8,7 @@ mod aftermath;
 mod cleaner;
 mod feed;
 mod feeder;
+mod freshness;
 mod internal_log;
 mod leader;
 mod partition;

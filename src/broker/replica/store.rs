@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::aftermath::{self, Aftermath, Findings};
+use super::freshness::Freshness;
 use super::protocol::Mend;
 use super::space::Space;
 use super::worklist::Worklist;
@@ -48,6 +49,7 @@ pub struct Store {
     pub dialer: Dialer,
     pub journal: Arc<Journal>,
     pub space: Space,
+    pub freshness: Freshness,
     pub(super) isr_changes: Arc<Worklist>,
     pub(super) sending: Mutex<Throttle>,
     pub(super) receiving: Mutex<Throttle>,
@@ -104,6 +106,7 @@ impl Store {
             dialer,
             journal,
             space,
+            freshness: Freshness::default(),
             isr_changes,
             sending: Mutex::default(),
             receiving: Mutex::default(),

@@ -181,7 +181,8 @@ impl Connection<'_> {
     }
 
     async fn send_finished(&mut self) -> anyhow::Result<()> {
-        while let Some(first) = self.unanswered.pop_front_if(Production::is_finished) {
+        while let Some(mut first) = self.unanswered.pop_front_if(Production::is_finished) {
+            first.resolve_doubt(self.server).await;
             first.respond(self.server, self.client.listener, &mut self.out)?;
         }
         if self.out.is_empty() {

@@ -24,7 +24,7 @@ use crate::wire::kafka::settings;
 const CREATION_PATIENCE: Duration = Duration::from_secs(3);
 
 impl View {
-    pub(super) fn partition_count(&self, topic: &str) -> Option<i32> {
+    fn partition_count(&self, topic: &str) -> Option<i32> {
         self.image.topic(topic).map(|topic| topic.partitions.len() as i32)
     }
 

@@ -48,11 +48,22 @@ pub struct Production {
     partitions: Vec<Appended>,
     /// The partitions before this one have their outcome.
     settled: usize,
+    /// The metadata under which a batch was found not to follow on, if one was.
+    doubted: Option<Arc<View>>,
 }
 
 struct Appended {
     id: PartitionId,
     outcome: Result<(Arc<Partition>, Ticket), Refusal>,
+}
+
+impl Appended {
+    /// Whether it was refused for not fitting what this log has of its producer.
+    fn is_misfit(&self) -> bool {
+        use ResponseError::{InvalidTxnState, OutOfOrderSequenceNumber};
+        let error = self.outcome.as_ref().err().map(Refusal::error);
+        matches!(error, Some(OutOfOrderSequenceNumber | InvalidTxnState))
+    }
 }
 
 /// A request that has been read whole, so that a malformed one changes nothing.
@@ -199,7 +210,8 @@ impl Server {
             }
             return Ok(None);
         }
-        Ok(Some(Production { envelope, partitions, settled: 0 }))
+        let doubted = partitions.iter().any(Appended::is_misfit).then(|| Arc::clone(&view));
+        Ok(Some(Production { envelope, partitions, settled: 0, doubted }))
     }
 }
 
@@ -267,6 +279,15 @@ impl Production {
             self.partitions[self.settled].outcome = Err(error.into());
         }
         self.settled += 1;
+    }
+
+    /// Sends a misfit's producer on to the leader, unless that is surely this broker.
+    pub async fn resolve_doubt(&mut self, server: &Server) {
+        let Some(judged) = self.doubted.take() else { return };
+        let held = Box::pin(server.store.confirm_terms(judged, self.envelope.arrived)).await;
+        for unsure in self.partitions.iter_mut().filter(|it| it.is_misfit() && !held(it.id)) {
+            unsure.outcome = Err(ResponseError::NotLeaderOrFollower.into());
+        }
     }
 
     pub fn respond(self, server: &Server, listener: &str, out: &mut Gather) -> anyhow::Result<()> {

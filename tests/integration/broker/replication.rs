@@ -130,6 +130,34 @@ async fn a_frozen_controller_is_replaced_and_wakes_as_a_follower() {
 }
 
 #[tokio::test]
+async fn only_a_leader_that_is_sure_of_its_term_tells_a_client_that_it_is_wrong() {
+    use ResponseError::*;
+    let mut cluster = Cluster::start(3, &[STAY_PUT]).await;
+    cluster.create_topic("t", &[0, 1, 2], &[]).await;
+    let numbered =
+        |sequence| fill(BatchBuilder::new(now()).idempotent(ProducerId(7), 0, sequence), &["x"]);
+    let go_on_from = async |cluster: &Cluster, at, next: i32| {
+        let request = fetch_request("t", next.into());
+        let (written, read) =
+            tokio::join!(cluster.produce(at, "t", -1, numbered(next)), cluster.fetch(at, &request));
+        (written, checked(read.unwrap().error_code))
+    };
+    assert_eq!(cluster.produce(0, "t", -1, numbered(0)).await, Ok(0));
+    let refused = (Err(OutOfOrderSequenceNumber), Err(OffsetOutOfRange));
+    assert_eq!(go_on_from(&cluster, 0, 2).await, refused);
+
+    cluster.broker(0).signal(Signal::STOP);
+    cluster.await_state(1, "t", 1, &[1, 2]).await;
+    assert_eq!(cluster.produce(1, "t", -1, numbered(1)).await, Ok(1));
+    // Now broker 0 cannot find out that it was replaced.
+    cluster.kill_coordinator();
+    cluster.broker(0).signal(Signal::CONT);
+    let sent_on = (Err(NotLeaderOrFollower), Err(NotLeaderOrFollower));
+    assert_eq!(go_on_from(&cluster, 0, 2).await, sent_on);
+    assert_eq!(go_on_from(&cluster, 1, 2).await, (Ok(2), Ok(())));
+}
+
+#[tokio::test]
 async fn a_live_follower_that_cannot_fetch_leaves_the_isr() {
     let mut cluster = Cluster::start(1, &["replica.lag.time.max.ms=1000"]).await;
     // Broker 1 leads, at an address where nobody can reach it.

@@ -44,12 +44,15 @@ async fn init(cluster: &Cluster, timeout_ms: i32) -> Producer {
     Producer::new(answer.producer_id.0, answer.producer_epoch)
 }
 
-async fn end(cluster: &Cluster, version: i16, producer: Producer, commit: bool) {
-    let request = EndTxnRequest::default()
+fn end_request(producer: Producer) -> EndTxnRequest {
+    EndTxnRequest::default()
         .with_transactional_id(id())
         .with_producer_id(producer.id.0.into())
-        .with_producer_epoch(producer.epoch.0);
-    ask(cluster, version, request.with_committed(commit), |it| it.error_code).await;
+        .with_producer_epoch(producer.epoch.0)
+}
+
+async fn end(cluster: &Cluster, version: i16, producer: Producer, commit: bool) {
+    ask(cluster, version, end_request(producer).with_committed(commit), |it| it.error_code).await;
 }
 
 async fn write(
@@ -104,6 +107,18 @@ async fn a_write_after_its_abort_is_refused_and_a_silent_producer_times_out() {
     write(cluster, 0, 12, silent, 0).await.unwrap();
     assert_eq!(await_stable(cluster, 0, 4).await, [0, 2]);
     assert_eq!(write(cluster, 0, 12, silent, 1).await, Err(InvalidProducerEpoch));
+}
+
+#[tokio::test]
+async fn only_a_coordinator_that_is_sure_of_its_term_fences_a_producer() {
+    let mut cluster = Cluster::start(1, &[]).await;
+    let known = init(&cluster, 60_000).await;
+    let request = end_request(Producer::new(known.id.0, known.epoch.0 + 1));
+    let mut connection = cluster.any().await;
+    let mut end = async || checked(connection.call_at(3, &request).await.unwrap().error_code);
+    assert_eq!(end().await, Err(ProducerFenced));
+    cluster.kill_coordinator();
+    assert_eq!(end().await, Err(NotCoordinator));
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 mod response;
 mod session;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -16,7 +17,7 @@ use self::session::Wanted;
 use super::apis::Header;
 use super::connection::Client;
 use super::{READ_COMMITTED, Server};
-use crate::broker::auth::Meter;
+use crate::broker::auth::{Meter, Rights};
 use crate::broker::gather::Gather;
 use crate::broker::ids::{BrokerId, Offset};
 use crate::broker::log::{Aborted, Budget, EpochEnd, Slice};
@@ -79,17 +80,23 @@ impl Server {
         let deadline =
             Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64).min(MAX_WAIT);
         let mut last_chance = request.max_wait_ms <= 0;
-        let results = loop {
+        let (mut results, doubted) = loop {
             {
                 let (view, me) = (&self.store.view(), self.store.me);
                 let reader = Reader { view, me, client, request: &request };
                 let (results, sufficient) = reader.read_all(&session.wanted);
                 if sufficient || last_chance {
-                    break results;
+                    let mut errors = results.iter().filter_map(|it| it.as_ref().err());
+                    let is_lost = errors.any(|it| *it == ResponseError::OffsetOutOfRange);
+                    let doubted = is_lost.then(|| Arc::clone(view));
+                    break (results, doubted);
                 }
             }
             last_chance = timeout_at(deadline, client.wake.notified()).await.is_err();
         };
+        if let Some(judged) = doubted {
+            Box::pin(self.resolve_overshoots(judged, &session.wanted, &mut results)).await;
+        }
         let bytes: usize = results.iter().flatten().map(|fetched| fetched.slice.bytes).sum();
         self.traffic.fetched_bytes.fetch_add(bytes as u64, Relaxed);
         let throttle_ms = meter.map_or(0, |it| it.charge(bytes, Instant::now().into_std()));
@@ -109,6 +116,31 @@ impl Server {
             *client.fetch_session.lock() = Some(session);
         }
         Ok(())
+    }
+
+    /// Sends a consumer that is past the end on to the leader, unless that is surely this broker.
+    async fn resolve_overshoots(
+        &self,
+        judged: Arc<View>,
+        wanted: &[Wanted],
+        results: &mut [Outcome<Fetched>],
+    ) {
+        let overshoots = wanted.iter().zip(results).filter_map(|(wanted, result)| {
+            result.as_ref().err().filter(|it| **it == ResponseError::OffsetOutOfRange)?;
+            let topic = judged.find_topic(&Rights::All, Operation::Read, wanted.topic.key());
+            let partition = judged.find_replica(topic.ok()?, wanted.index).ok()?;
+            // What lies before the start is gone under any leader.
+            (wanted.from >= partition.inspect(Replica::first_visible))
+                .then_some((partition.id, result))
+        });
+        let overshoots: Vec<_> = overshoots.collect();
+        if overshoots.is_empty() {
+            return;
+        }
+        let held = self.store.confirm_terms(judged, Instant::now()).await;
+        for (_, unsure) in overshoots.into_iter().filter(|(id, _)| !held(*id)) {
+            *unsure = Err(ResponseError::NotLeaderOrFollower);
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
 use kafka_protocol::messages::*;
+use tokio::time::Instant;
 
 use super::{Server, TopicKey};
 use crate::broker::auth::Rights;
@@ -40,8 +41,19 @@ impl Server {
         if id.is_empty() || id.len() > MAX_ID_BYTES {
             return Err(InvalidRequest);
         }
-        let count = self.store.view().partition_count(TRANSACTIONS_TOPIC);
-        self.transactions.line(id, count)?.call(Request::For(id.to_owned(), action)).await
+        let view = self.lasting_view();
+        let home = view.home_of(TRANSACTIONS_TOPIC, id).ok_or(NotCoordinator)?;
+        let line = self.transactions.line_at(home.index)?;
+        let outcome = line.call(Request::For(id.to_owned(), action)).await;
+        // A coordinator that was replaced unawares would say so to a producer in good standing.
+        let rejects = matches!(
+            outcome,
+            Err(InvalidProducerIdMapping | ProducerFenced | InvalidTxnState | TransactionAbortable)
+        );
+        if rejects && !self.store.confirm_terms(view, Instant::now()).await(home) {
+            return Err(NotCoordinator);
+        }
+        outcome
     }
 
     pub(super) async fn init_producer_id(
