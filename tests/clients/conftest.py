@@ -1,6 +1,7 @@
 import pytest
 from harness.apache import apache_kafka
 from harness.klamm import klamm_dev, klamm_on_zookeeper
+from harness.processes import QUICK_JVM
 
 CLUSTERS = {"klamm": klamm_dev, "zookeeper": klamm_on_zookeeper, "kafka": apache_kafka}
 
@@ -46,7 +47,8 @@ def cluster(pytestconfig, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def kafka(tmp_path_factory):
-    """Apache Kafka, beside the cluster under test."""
+    """Apache Kafka, beside the cluster under test. It is costly even when idle, so the files that
+    use it are named to run late."""
     settings = {
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
@@ -55,5 +57,5 @@ def kafka(tmp_path_factory):
         "offsets.topic.num.partitions": "1",
         "transaction.state.log.num.partitions": "1",
     }
-    with apache_kafka(tmp_path_factory.mktemp("kafka"), settings) as cluster:
+    with apache_kafka(tmp_path_factory.mktemp("kafka"), settings, jvm=QUICK_JVM) as cluster:
         yield cluster

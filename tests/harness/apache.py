@@ -1,6 +1,6 @@
 """Apache Kafka and Apache ZooKeeper, from the jars in $PEER_CLASSPATH."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -31,7 +31,10 @@ def write_properties(file: Path, properties: Mapping[str, object]) -> Path:
 
 @contextmanager
 def apache_kafka(
-    folder: Path, settings: Mapping[str, str] | None = None, tls: Path | None = None
+    folder: Path,
+    settings: Mapping[str, str] | None = None,
+    tls: Path | None = None,
+    jvm: Sequence[str] = KAFKA_JVM,
 ) -> Iterator[Cluster]:
     """Three KRaft nodes, each a broker and a controller. With a folder of tls.key and tls.crt, each
     also takes TLS, six ports higher."""
@@ -66,9 +69,7 @@ def apache_kafka(
             files = list(pool.map(prepare, BROKERS))
         nodes = []
         for file in files:
-            nodes.append(
-                Process(file.with_suffix(".log"), java("kafka.Kafka", file, options=KAFKA_JVM))
-            )
+            nodes.append(Process(file.with_suffix(".log"), java("kafka.Kafka", file, options=jvm)))
             stack.callback(nodes[-1].kill)
         cluster = Cluster(ports[:3], nodes)
         cluster.await_brokers()

@@ -1,4 +1,4 @@
-"""One operator and one copy of the example serve most tests, which leave both as Ready."""
+"""One operator and one copy of the quick start serve most tests, which leave both as Ready."""
 
 from contextlib import ExitStack
 
@@ -6,7 +6,7 @@ import pytest
 from harness.readme import command_in_readme
 
 from .kcat import Client
-from .kube import CONTEXT, EVERYTHING, EXAMPLE, ROOT, Namespace
+from .kube import CONTEXT, EVERYTHING, ROOT, Namespace
 
 
 def from_readme(start):
@@ -36,22 +36,6 @@ def operator():
         undo.callback(namespace.kubectl, "delete", "-f", str(ROOT / "crds"))
         namespace.kubectl("wait", "--for=condition=Established", "-f", str(ROOT / "crds"))
         yield namespace
-
-
-@pytest.fixture(scope="session")
-def main(operator):
-    namespace = Namespace()
-    namespace.kubectl("apply", "-f", str(EXAMPLE))
-    yield namespace
-    namespace.delete()
-
-
-@pytest.fixture(scope="session")
-def client(main):
-    """A client of the example, once that is Ready."""
-    client = Client(main, "client")
-    main.await_ready(*EVERYTHING)
-    return client
 
 
 @pytest.fixture(scope="session")

@@ -115,18 +115,34 @@ class Namespace:
         metadata = [item["metadata"] for item in self.items(kind, *arguments)]
         return {each["name"]: each["uid"] for each in metadata}
 
+    def await_item(self, name, check):
+        """Watches `kind/name` until the assertions in `check` hold, and returns it."""
+        kind, own = name.split("/")
+        watch = ["get", kind, f"--field-selector=metadata.name={own}", "--watch"]
+        command = ["timeout", str(PATIENCE), *self.command, *watch, "-o", r'jsonpath={@}{"\n"}']
+        failure = AssertionError(f"{name} did not appear")
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watcher:
+            try:
+                for item in map(json.loads, watcher.stdout):
+                    try:
+                        check(item)
+                        return item
+                    except AssertionError as error:
+                        failure = error
+            finally:
+                watcher.terminate()
+        raise failure
+
     def await_condition(self, name, kind, reason=None):
         """Returns the resource once the condition is true for its current generation."""
 
-        def holds():
-            item = self.get(name)
+        def holds(item):
             found = condition(item, kind)
             assert item["status"]["observedGeneration"] == item["metadata"]["generation"]
             assert found.get("status") == "True", condition(item, "Ready")
             assert reason in (None, found["reason"]), found
-            return item
 
-        return eventually(holds)
+        return self.await_item(name, holds)
 
     def await_ready(self, *names):
         return [self.await_condition(name, "Ready") for name in names][-1]
@@ -135,20 +151,18 @@ class Namespace:
         return condition(self.await_condition(name, "Stalled", reason), "Stalled")["message"]
 
     def await_status(self, name, **wanted):
-        def matches():
-            status = self.get(name)["status"]
+        def matches(item):
+            status = item["status"]
             assert {field: status.get(field) for field in wanted} == wanted, status
-            return status
 
-        return eventually(matches)
+        return self.await_item(name, matches)["status"]
 
     def await_replacement(self, pod, old_uid):
-        def is_new_and_ready():
-            item = self.get("pod", pod)
+        def is_new_and_ready(item):
             assert item["metadata"]["uid"] != old_uid
             assert condition(item, "Ready").get("status") == "True"
 
-        eventually(is_new_and_ready)
+        self.await_item(f"pod/{pod}", is_new_and_ready)
 
     def describe(self):
         """What a failed test should show."""

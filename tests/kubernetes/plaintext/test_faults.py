@@ -1,8 +1,8 @@
 """Crashes under an acks=all load, whose whole history is then checked."""
 
-from .kcat import TOOLS
-from .kube import COORD, EVENTS
-from .load import IMPATIENT, Load
+from ..kcat import TOOLS
+from ..kube import COORD, EVENTS
+from ..load import IMPATIENT, Load
 
 MEMBERS = ["pods", "-l", "app.kubernetes.io/name=klamm"]
 KILL = """

@@ -1,7 +1,7 @@
 """Topic resources against a live cluster."""
 
-from .kcat import assert_history
-from .kube import eventually, topic
+from ..kcat import assert_history
+from ..kube import eventually, topic
 
 
 def test_a_topic_is_adopted_grown_and_deleted_only_on_request(main, client):

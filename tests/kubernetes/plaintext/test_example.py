@@ -3,8 +3,8 @@
 import re
 import time
 
-from .kcat import Client, assert_history
-from .kube import EXAMPLE, ROOT, eventually, group, topic
+from ..kcat import Client, assert_history
+from ..kube import EXAMPLE, ROOT, eventually, group, topic
 
 CHILDREN = "pods,pvc,services,pdb,networkpolicies,secrets"
 

@@ -1,0 +1,1 @@
+"""These share one copy of examples/plaintext.yaml, and leave it Ready."""
