@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 # Generous, because it only matters when something is broken.
-PATIENCE = 90
+PATIENCE = 180
 HOST = "127.0.0.1"
 PORT_BLOCK = 10
 # A short-lived JVM starts sooner without the optimizing compiler.
