@@ -26,6 +26,7 @@ pub struct Leader {
     id: PartitionId,
     /// Where this leader's own records begin.
     pub epoch_start: Offset,
+    pub since: Instant,
     version: PartitionVersion,
     min_isr: usize,
     followers: Vec<Follower>,
@@ -34,10 +35,11 @@ pub struct Leader {
 }
 
 impl Leader {
-    pub fn new(id: PartitionId, epoch_start: Offset) -> Self {
+    pub fn new(id: PartitionId, epoch_start: Offset, since: Instant) -> Self {
         Self {
             id,
             epoch_start,
+            since,
             version: PartitionVersion(0),
             min_isr: 1,
             followers: vec![],

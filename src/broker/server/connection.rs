@@ -21,6 +21,7 @@ use super::Server;
 use super::apis::{self, Call};
 use super::fetch::Session;
 use super::produce::{Offer, Production};
+use super::setbacks::Setbacks;
 use crate::broker::auth::{Identity, Meter, Rights};
 use crate::broker::gather::Gather;
 use crate::broker::metadata::Direction;
@@ -51,6 +52,7 @@ struct Connection<'a> {
     client: Client<'a>,
     socket: Socket,
     unanswered: VecDeque<Production>,
+    setbacks: Setbacks,
     has_produced: bool,
     out: Gather,
 }
@@ -66,6 +68,7 @@ pub async fn serve(
         client,
         socket,
         unanswered: VecDeque::new(),
+        setbacks: Setbacks::default(),
         has_produced: false,
         out: Gather::default(),
     };
@@ -138,7 +141,7 @@ impl Connection<'_> {
             if offer.is_transactional() {
                 Box::pin(self.server.enlist_offer(&self.client, &mut offer)).await;
             }
-            self.unanswered.extend(self.server.produce(&self.client, offer)?);
+            self.unanswered.extend(self.server.produce(&self.client, &mut self.setbacks, offer)?);
             return Ok(());
         }
         self.finish_productions().await?;

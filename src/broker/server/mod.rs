@@ -41,6 +41,7 @@ mod placement;
 mod produce;
 mod producer_ids;
 mod quotas;
+mod setbacks;
 mod steering;
 mod topics;
 mod transactions;

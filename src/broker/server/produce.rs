@@ -16,6 +16,7 @@ use tokio::time::Instant;
 
 use super::apis::{Call, Header};
 use super::connection::Client;
+use super::setbacks::Setbacks;
 use super::{Server, TopicKey};
 use crate::broker::auth::Meter;
 use crate::broker::batch::{self, Admitted, Enlistment};
@@ -24,7 +25,7 @@ use crate::broker::gather::Gather;
 use crate::broker::ids::{PartitionId, Producer, Timestamp, TopicId};
 use crate::broker::metadata::Topic;
 use crate::broker::refusal::{Outcome, Refusal, refuse};
-use crate::broker::replica::{Acks, Partition, Ticket, View};
+use crate::broker::replica::{Acks, Partition, Replica, Ticket, View};
 use crate::wire::kafka::acl::{Kind, Operation};
 
 /// Topics and partitions in one request. Each costs far more to answer than to name.
@@ -158,10 +159,11 @@ impl Server {
     pub(super) fn produce(
         &self,
         client: &Client,
+        setbacks: &mut Setbacks,
         offer: Offer,
     ) -> anyhow::Result<Option<Production>> {
         let Offer { envelope, transactional_id, acks, batches, enlisted } = offer;
-        let Envelope { header, topics, .. } = &envelope;
+        let Envelope { header, topics, arrived, .. } = &envelope;
         let (view, wall) = (self.store.view(), clock::wall());
         let rights = client.rights(&view);
         let may_transact = !transactional_id.is_empty()
@@ -185,7 +187,8 @@ impl Server {
                         own.map(|&(_, enlisted)| enlisted).transpose()
                     }
                 };
-                let outcome = topic.map_err(Refusal::from).and_then(|topic| {
+                let sequence = batch::Header::parse(&batch).ok().and_then(batch::Header::sequence);
+                let mut outcome = topic.map_err(Refusal::from).and_then(|topic| {
                     let (partition, batch, acks) =
                         admit(&view, topic, index, batch, acks, header.version, wall)?;
                     let enlistment = enlistment?;
@@ -198,6 +201,13 @@ impl Server {
                     self.traffic.produced_bytes.fetch_add(bytes, Relaxed);
                     Ok((partition.clone(), ticket))
                 });
+                if let Some(sequence) = sequence
+                    && topic.is_ok_and(|topic| topic.partition(index).is_some())
+                {
+                    let took_over = || view.partitions.get(&id)?.inspect(Replica::took_over_at);
+                    let age = || Some(arrived.into_std().saturating_duration_since(took_over()?));
+                    setbacks.review(id, sequence, age, &mut outcome);
+                }
                 partitions.push(Appended { id, outcome });
             }
         }

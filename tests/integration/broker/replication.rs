@@ -1,5 +1,6 @@
 //! Leaders, followers and the ISR, while brokers die, freeze and return.
 
+use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use klamm::broker::batch::BatchBuilder;
 use klamm::broker::ids::ProducerId;
@@ -10,15 +11,16 @@ use crate::support::records::*;
 
 const STAY_PUT: &str = "auto.leader.rebalance.enable=false";
 
+fn numbered(sequence: i32, value: &str) -> Bytes {
+    fill(BatchBuilder::new(now()).idempotent(ProducerId(7), 0, sequence), &[value])
+}
+
 #[tokio::test]
 async fn a_dead_controller_and_leader_is_replaced_and_a_retry_keeps_its_offset() {
     let mut cluster = Cluster::start(3, &[]).await;
     let first = cluster.metadata_at(0).await.unwrap().controller_id.0;
     let (second, third) = ((first + 1) % 3, (first + 2) % 3);
     cluster.create_topic("t", &[first, second, third], &[]).await;
-    let numbered = |sequence, value| {
-        fill(BatchBuilder::new(now()).idempotent(ProducerId(7), 0, sequence), &[value])
-    };
     assert_eq!(cluster.produce(first, "t", -1, numbered(0, "a")).await, Ok(0));
     assert_eq!(cluster.produce(first, "t", -1, numbered(1, "b")).await, Ok(1));
     assert_eq!(
@@ -134,27 +136,61 @@ async fn only_a_leader_that_is_sure_of_its_term_tells_a_client_that_it_is_wrong(
     use ResponseError::*;
     let mut cluster = Cluster::start(3, &[STAY_PUT]).await;
     cluster.create_topic("t", &[0, 1, 2], &[]).await;
-    let numbered =
-        |sequence| fill(BatchBuilder::new(now()).idempotent(ProducerId(7), 0, sequence), &["x"]);
     let go_on_from = async |cluster: &Cluster, at, next: i32| {
         let request = fetch_request("t", next.into());
-        let (written, read) =
-            tokio::join!(cluster.produce(at, "t", -1, numbered(next)), cluster.fetch(at, &request));
+        let (written, read) = tokio::join!(
+            cluster.produce(at, "t", -1, numbered(next, "x")),
+            cluster.fetch(at, &request)
+        );
         (written, checked(read.unwrap().error_code))
     };
-    assert_eq!(cluster.produce(0, "t", -1, numbered(0)).await, Ok(0));
+    assert_eq!(cluster.produce(0, "t", -1, numbered(0, "x")).await, Ok(0));
     let refused = (Err(OutOfOrderSequenceNumber), Err(OffsetOutOfRange));
     assert_eq!(go_on_from(&cluster, 0, 2).await, refused);
 
     cluster.broker(0).signal(Signal::STOP);
     cluster.await_state(1, "t", 1, &[1, 2]).await;
-    assert_eq!(cluster.produce(1, "t", -1, numbered(1)).await, Ok(1));
+    assert_eq!(cluster.produce(1, "t", -1, numbered(1, "x")).await, Ok(1));
     // Now broker 0 cannot find out that it was replaced.
     cluster.kill_coordinator();
     cluster.broker(0).signal(Signal::CONT);
     let sent_on = (Err(NotLeaderOrFollower), Err(NotLeaderOrFollower));
     assert_eq!(go_on_from(&cluster, 0, 2).await, sent_on);
     assert_eq!(go_on_from(&cluster, 1, 2).await, (Ok(2), Ok(())));
+}
+
+#[tokio::test]
+async fn a_batch_behind_one_that_must_be_sent_again_is_not_called_out_of_order() {
+    use ResponseError::*;
+    let mut cluster = Cluster::start(2, &[]).await;
+    cluster.create_topic("t", &[0, 1], &[("min.insync.replicas", "2")]).await;
+    let mut connection = cluster.connect(0).await.unwrap();
+    let mut send =
+        async |sequence| produce_on(&mut connection, "t", -1, numbered(sequence, "x")).await;
+    cluster.kill(1);
+    cluster.await_state(0, "t", 0, &[0]).await;
+    assert_eq!(send(0).await, Err(NotEnoughReplicas));
+    assert_eq!(send(1).await, Err(NotEnoughReplicas));
+    cluster.start_broker(1);
+    cluster.await_state(0, "t", 0, &[0, 1]).await;
+    assert_eq!(send(2).await, Err(NotEnoughReplicas));
+    assert_eq!(send(0).await, Ok(0));
+    assert_eq!(send(2).await, Err(OutOfOrderSequenceNumber));
+}
+
+#[tokio::test]
+async fn a_new_leader_lets_a_batch_that_overtook_another_try_again_for_a_while() {
+    use ResponseError::*;
+    let mut cluster = Cluster::start(2, &[]).await;
+    cluster.create_topic("t", &[0, 1], &[]).await;
+    cluster.kill(0);
+    cluster.await_state(1, "t", 1, &[1]).await;
+    let mut connection = cluster.connect(1).await.unwrap();
+    let mut send = async || produce_on(&mut connection, "t", -1, numbered(1, "x")).await;
+    assert_eq!(send().await, Err(NotLeaderOrFollower));
+    let is_refused =
+        async || (send().await == Err(OutOfOrderSequenceNumber)).then_some(()).ok_or(());
+    crate::support::eventually("the gap to count", is_refused).await;
 }
 
 #[tokio::test]

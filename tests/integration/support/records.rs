@@ -17,6 +17,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::records::RecordBatchDecoder;
 use klamm::broker::batch::BatchBuilder;
 use klamm::broker::ids::Timestamp;
+use klamm::wire::kafka::client::Connection;
 
 use super::cluster::Cluster;
 use super::eventually;
@@ -52,6 +53,17 @@ pub fn produce_request(topic: &str, acks: i16, batch: Bytes) -> ProduceRequest {
     ProduceRequest::default().with_acks(acks).with_timeout_ms(20_000).with_topic_data(vec![topic])
 }
 
+pub async fn produce_on(
+    connection: &mut Connection,
+    topic: &str,
+    acks: i16,
+    batch: Bytes,
+) -> Result<i64, ResponseError> {
+    let response = connection.call_at(BY_NAME, &produce_request(topic, acks, batch)).await.unwrap();
+    let answer = &response.responses[0].partition_responses[0];
+    checked(answer.error_code).map(|()| answer.base_offset)
+}
+
 pub fn fetch_request(topic: &str, offset: i64) -> FetchRequest {
     let partition =
         FetchPartition::default().with_fetch_offset(offset).with_partition_max_bytes(1 << 20);
@@ -68,7 +80,7 @@ pub fn values(fetched: &PartitionData) -> Vec<String> {
 
 /// These act on partition 0.
 impl Cluster {
-    pub async fn any(&self) -> klamm::wire::kafka::client::Connection {
+    pub async fn any(&self) -> Connection {
         self.connect(self.running()[0]).await.unwrap()
     }
 
@@ -146,11 +158,7 @@ impl Cluster {
         acks: i16,
         batch: Bytes,
     ) -> Result<i64, ResponseError> {
-        let mut connection = self.connect(at).await.unwrap();
-        let response =
-            connection.call_at(BY_NAME, &produce_request(topic, acks, batch)).await.unwrap();
-        let answer = &response.responses[0].partition_responses[0];
-        checked(answer.error_code).map(|()| answer.base_offset)
+        produce_on(&mut self.connect(at).await.unwrap(), topic, acks, batch).await
     }
 
     pub async fn fetch(&self, at: i32, request: &FetchRequest) -> anyhow::Result<PartitionData> {

@@ -184,7 +184,9 @@ impl Replica {
         }
         let role = match self.assignment.take().map(|assignment| assignment.role) {
             Some(role) => role,
-            None if state.leader == Some(me) => Role::Leader(Leader::new(self.id, self.log.end())),
+            None if state.leader == Some(me) => {
+                Role::Leader(Leader::new(self.id, self.log.end(), now))
+            }
             None => Role::Follower(state.leader),
         };
         self.assignment = Some(Assignment {
@@ -218,6 +220,11 @@ impl Replica {
             Some(believed) if believed > epoch => Err(ResponseError::UnknownLeaderEpoch),
             _ => self.leader().map(|_| epoch).ok_or(ResponseError::NotLeaderOrFollower),
         }
+    }
+
+    /// When it became the leader, if another may have been before it.
+    pub fn took_over_at(&self) -> Option<Instant> {
+        self.leader().filter(|_| self.epoch() > Some(LeaderEpoch(0))).map(|leader| leader.since)
     }
 
     /// Until then a new leader's high watermark may be behind one that clients have seen.
