@@ -2,14 +2,12 @@
 
 import json
 import re
-from contextlib import closing
 from ctypes import c_int32
 from functools import reduce
 
 import pytest
-from confluent_kafka import TopicPartition
-from harness.processes import PATIENCE, eventually
-from stock import CLIENTS, committed, consumer, sample, tool
+from harness.processes import eventually
+from stock import CLIENTS, committed, sample, tool
 
 OFFSETS = "__consumer_offsets"
 
@@ -99,13 +97,13 @@ def test_kafka_consumer_groups(cluster):
         rf"by-tool\s+{topic}\s+0\s+6\s+10\s+4\s", groups("--group", "by-tool", "--describe")
     )
 
-    home = TopicPartition(OFFSETS, java_hash("by-tool") % len(cluster.await_in_sync(OFFSETS)))
-    with closing(consumer(cluster, "by-tool")) as client:
-        first, end = client.get_watermark_offsets(home, PATIENCE)
+    watermarks = cluster.watermarks(OFFSETS)
+    home = java_hash("by-tool") % len(watermarks)
+    first, end = watermarks[home]
 
     def stored(formatter):
         """What Kafka's formatter makes of the group's records in the offsets topic."""
-        options = ["--topic", OFFSETS, "--partition", home.partition]
+        options = ["--topic", OFFSETS, "--partition", home]
         options += ["--offset", first, "--max-messages", end - first]
         formatter = f"org.apache.kafka.tools.consumer.{formatter}"
         output = tool(cluster, "consumer.ConsoleConsumer", *options, "--formatter", formatter)

@@ -36,8 +36,8 @@ def test_mirror_maker_copies_records_settings_and_offsets(cluster, kafka, tmp_pa
 
     CLIENTS["librdkafka"].produce(kafka, topic, lines)
     with closing(consumer(kafka, "billing")) as billing:
-        ends = [billing.get_watermark_offsets(TopicPartition(topic, n))[1] for n in range(2)]
-        offsets = [TopicPartition(topic, n, end) for n, end in enumerate(ends)]
+        marks = enumerate(kafka.watermarks(topic))
+        offsets = [TopicPartition(topic, n, end) for n, (_, end) in marks]
         billing.commit(offsets=offsets, asynchronous=False)
     with claim_ports() as ports:
         settings = tmp_path / "connect.properties"

@@ -91,10 +91,20 @@ class Cluster:
     def delete_topic(self, name: str) -> None:
         self.ask(lambda admin: admin.delete_topics([name])[name])
 
+    def watermarks(self, topic: str) -> list[tuple[int, int]]:
+        """Where each partition starts and ends. librdkafka gives up if a leader has just moved."""
+        partitions = [TopicPartition(topic, n) for n in sorted(self.await_in_sync(topic))]
+
+        def ask() -> list[tuple[int, int]] | None:
+            config = self.client_config() | {"group.id": "counter"}
+            with closing(Consumer(config)) as consumer, suppress(KafkaException):
+                return [consumer.get_watermark_offsets(it, PATIENCE) for it in partitions]
+            return None
+
+        return eventually(f"the offsets of {topic}", ask)
+
     def count_records(self, topic: str) -> int:
-        partitions = [TopicPartition(topic, number) for number in self.await_in_sync(topic)]
-        with closing(Consumer(self.client_config() | {"group.id": "counter"})) as consumer:
-            return sum(consumer.get_watermark_offsets(it, PATIENCE)[1] for it in partitions)
+        return sum(end for _, end in self.watermarks(topic))
 
     def controller(self) -> int:
         """Apache Kafka names any broker here."""

@@ -5,6 +5,7 @@ import re
 import subprocess
 import threading
 from collections import defaultdict
+from itertools import zip_longest
 
 KEYS = 30
 TOOLS = {
@@ -31,7 +32,11 @@ def assert_history(lines, count):
     for line in lines:
         key, number = map(int, line.split(":"))
         seen[key].append(number)
-    assert seen == {key: list(range(key, count, KEYS)) for key in range(min(KEYS, count))}
+    for key in range(KEYS):
+        pairs = zip_longest(range(key, count, KEYS), seen.pop(key, []))
+        wrong = [pair for pair in pairs if pair[0] != pair[1]]
+        assert not wrong, f"key {key} has these pairs of wanted and found: {wrong[:5]}"
+    assert not seen, seen
 
 
 class Client:

@@ -1,8 +1,10 @@
 """Producers and a consumer group that never pause, and whose whole history is then checked."""
 
+import re
 import threading
 import uuid
 from contextlib import ExitStack
+from itertools import filterfalse
 
 from .kcat import KEYS, PRODUCE, assert_history, record
 from .kube import PATIENCE, eventually, topic
@@ -12,6 +14,7 @@ from .kube import PATIENCE, eventually, topic
 PERSIST = ["-E", "-X", "reconnect.backoff.max.ms=500"]
 # A connection to a pod that vanished would hang for 30 s.
 IMPATIENT = ["-X", "socket.connection.setup.timeout.ms=2000"]
+ROUTINE = re.compile("Message delivered|Reached end of topic").search
 
 
 class Load(ExitStack):
@@ -68,9 +71,7 @@ class Load(ExitStack):
 
     def complaints(self):
         said = [it.said for it in [*self.producers, self.consumer]]
-        return "".join(
-            line for lines in said for line in [it for it in lines if "delivered" not in it][-10:]
-        )
+        return "".join(line for lines in said for line in list(filterfalse(ROUTINE, lines))[-20:])
 
     def await_consumed(self, count):
         def reached():
@@ -99,5 +100,9 @@ class Load(ExitStack):
             assert delivered == self.sent, self.complaints()
         self.await_consumed(self.sent)
         for name in self.topics.values():
-            assert_history(self.consumed(name), self.sent)
             assert_history(self.client.read(name), self.sent)
+            try:
+                assert_history(self.consumed(name), self.sent)
+            except AssertionError as failure:
+                failure.add_note(f"The log of {name} is right.\n{self.complaints()}")
+                raise
