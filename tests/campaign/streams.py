@@ -118,7 +118,12 @@ class Transactional(Stream):
         return self.progress() == self.sent
 
     def audit(self):
-        assert all(seen == self.seen[0] for seen in self.seen)
+        found = [set(seen) for seen in self.seen]
+        partial = {
+            number: ([number in it for it in found], number in self.committed)
+            for number in set.union(*found) - set.intersection(*found)
+        }
+        assert not partial, f"seen in each partition, and known to be committed: {partial}"
         assert self.committed <= set(self.seen[0])
         unknown = self.sent - len(self.committed) - len(self.aborted)
         return f"{len(self.committed)} commits, {len(self.aborted)} aborts, {unknown} in doubt"
